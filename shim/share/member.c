@@ -30,10 +30,12 @@ struct member {
 
 static struct member *_Atomic members[DS_MOST_DEVICES];
 
-static struct member *join(CUdevice device, const struct ds_account *account)
+static struct member *join(CUdevice device)
 {
     const struct ds_config *config = ds_config();
-    struct member *member = calloc(1, sizeof(*member)), *earlier = NULL;
+    const struct ds_account account = ds_account_read(device);
+    struct member *member = account.known && ds_enabled() ? calloc(1, sizeof(*member)) : NULL;
+    struct member *earlier = NULL;
 
     if (!member)
         return NULL;
@@ -45,14 +47,13 @@ static struct member *join(CUdevice device, const struct ds_account *account)
         .priority = config->share_priority,
         .flags = (config->share_enabled ? DS_ENTRY_SHARES : 0) |
                  (config->share_latency_sensitive ? DS_ENTRY_SENSITIVE : 0),
-        .gpu = account->uuid,
+        .gpu = account.uuid,
     };
     snprintf(member->own.program, sizeof(member->own.program), "%s %s",
              basename(ds_program()->arguments[0]),
              ds_program()->arguments[1] ? basename(ds_program()->arguments[1]) : "");
     member->verdict.budget = UINT64_MAX;
-    member->has_ledger = (config->share_publish || config->share_enabled) &&
-                         account->uuid.text[0] &&
+    member->has_ledger = (config->share_publish || config->share_enabled) && account.uuid.text[0] &&
                          ds_ledger_open(&member->ledger, config->share_folder);
     if (!member->has_ledger && config->share_enabled)
         DS_NOTICE_ONCE(
@@ -66,14 +67,15 @@ static struct member *join(CUdevice device, const struct ds_account *account)
 /* The member, locked and with its memory up to date; or NULL. */
 static struct member *enter(CUdevice device)
 {
-    const struct ds_account account = ds_account_read(device);
-    struct member *member = members[device];
+    struct member *member = members[device] ? members[device] : join(device);
 
-    if (!member && account.known && ds_enabled())
-        member = join(device, &account);
     if (!member || !member->has_ledger)
         return NULL;
     pthread_mutex_lock(&member->lock);
+
+    /* Read only now, or a thread that was delayed would publish its older figures over newer. */
+    const struct ds_account account = ds_account_read(device);
+
     member->pool = ds_account_room(&account);
     member->own.vram_bytes = account.vram;
     member->own.plain_bytes = ds_account_immovable(&account);
