@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "shim/launch/pager.h"
 #include "shim/learn.h"
+#include "shim/memory/outside.h"
 #include "shim/memory/peers.h"
 #include "shim/report/record.h"
 #include "shim/report/report.h"
@@ -16,8 +17,6 @@
 #define SNAPSHOT_NS DS_SECOND
 #define SAVE_NS (30 * DS_SECOND)
 #define STOP_PATIENCE_NS (2 * DS_SECOND)
-/* What a process may hold without having allocated it: its context, code and local memory. */
-#define MOST_CONTEXT_BYTES (1536 * DS_MIB)
 
 struct gpu {
     bool is_used, pages;
@@ -95,27 +94,6 @@ static void read_state(CUdevice device, struct gpu *gpu)
         ds_context_each(deliver, &(struct letter){&seen[i], device});
 }
 
-/*
- * Without NVML, only what other DSpark processes publish is known. The same goes for an NVML that
- * charges this process for its managed memory: every fetch would look like a neighbour growing.
- */
-static void read_outside(CUdevice device, uint64_t resident_bytes)
-{
-    static bool nvml_counts_managed;
-    const struct ds_account account = ds_account_read(device);
-    const uint64_t own = ds_account_immovable(&account);
-    struct ds_gpu_usage usage;
-    const bool is_read = !nvml_counts_managed && ds_nvml_usage(device, &usage);
-
-    if (is_read && ds_less(usage.own_bytes, own) > ds_max(resident_bytes / 2, MOST_CONTEXT_BYTES))
-        nvml_counts_managed = true;
-    if (is_read && !nvml_counts_managed)
-        ds_account_set_outside(device, ds_less(usage.all_bytes, own), own);
-    else
-        ds_account_set_outside(device,
-                               ds_share_read_others(device).plain_bytes + account.total / 64, own);
-}
-
 static void sense(void)
 {
     static uint64_t next_nvml_ns;
@@ -126,8 +104,8 @@ static void sense(void)
     for (CUdevice device = 0; device < DS_MOST_DEVICES; device++) {
         struct gpu *gpu = &gpus[device];
 
-        if (gpu->pages)
-            read_outside(device, gpu->figures.resident_bytes);
+        if (gpu->pages || (gpu->is_used && ds_config()->share_enabled))
+            ds_outside_read(device, gpu->figures.resident_bytes);
         if (gpu->figures.overflows && reads_nvml)
             read_state(device, gpu);
         if (gpu->figures.overflows && gpu->pages && !gpu->figures.has_seen_enough)

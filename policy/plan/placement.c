@@ -11,11 +11,16 @@ static bool pages(const struct ds_supply *supply, const struct ds_wish *wish)
              (supply->has_managed || supply->room >= ds_min(supply->window, DS_LEAST_WINDOW) / 2)));
 }
 
-/* What a device allocation must leave free. Small ones, often shared or hot, may take half of it.
- */
+/* On a shared GPU, a neighbour's faults need the window as much as our own. */
+static bool needs_window(const struct ds_supply *supply)
+{
+    return supply->has_managed || supply->is_shared;
+}
+
+/* What a device allocation must leave free. Small ones, often shared or hot, may take half. */
 static uint64_t kept_free(const struct ds_supply *supply, const struct ds_wish *wish)
 {
-    const uint64_t least = supply->has_managed ? DS_LEAST_WINDOW : 0;
+    const uint64_t least = needs_window(supply) ? DS_LEAST_WINDOW : 0;
     uint64_t kept = supply->window;
 
     if (supply->has_exported || wish->was_exported)
@@ -59,8 +64,8 @@ struct ds_route ds_placement_route(const struct ds_supply *supply, const struct 
         add(&route, pages(supply, wish) ? DS_TIER_MANAGED : DS_TIER_MAPPED,
             pages(supply, wish) ? 0 : part);
     /* The driver has the last word on plain memory, unless a limit of ours binds. */
-    if (!device_first && (supply->has_managed ? wish->bytes + DS_LEAST_WINDOW <= supply->room
-                                              : wish->bytes <= supply->allowance))
+    if (!device_first && (needs_window(supply) ? wish->bytes + DS_LEAST_WINDOW <= supply->room
+                                               : wish->bytes <= supply->allowance))
         add(&route, DS_TIER_DEVICE, 0);
     /* Managed memory may be refused; and it needs host memory for all of itself, where a split does
      * not. */

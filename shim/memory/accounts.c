@@ -3,6 +3,7 @@
 #include "shim/host.h"
 #include "shim/launch/pager.h"
 #include "shim/learn.h"
+#include "shim/memory/outside.h"
 
 #include <string.h>
 
@@ -29,6 +30,17 @@ void ds_accounts_unlock(void)
 struct ds_account *ds_account_of(CUdevice device)
 {
     return &accounts[device];
+}
+
+/* Whether it divides the GPU's movable memory with other processes. */
+static bool is_shared(const struct ds_account *account)
+{
+    return ds_config()->share_enabled && account->mode < DS_MODE_MAPPED;
+}
+
+static uint64_t left_by(const struct ds_account *account, uint64_t outside_bytes)
+{
+    return ds_min(ds_less(account->total, outside_bytes), account->vram);
 }
 
 static void note_change(CUdevice device)
@@ -159,10 +171,11 @@ struct ds_account *ds_account_open(CUdevice device, bool is_current)
         return NULL;
     account->ours =
         ds_min(free_bytes + ds_account_immovable(account) + account->lent, account->vram);
-    /* Neighbours' managed memory is not free, but it will be divided. The monitor corrects this. */
-    if (ds_config()->share_enabled && account->mode < DS_MODE_MAPPED)
-        account->ours = ds_max(account->ours, account->vram / 2);
-    account->outside = UINT64_MAX;
+    /* Neighbours' managed memory is not free, but it will be divided. */
+    if (is_shared(account))
+        account->ours = ds_max(account->ours, left_by(account, account->outside));
+    else
+        account->outside = UINT64_MAX;
     note_change(device);
     return account;
 }
@@ -175,6 +188,12 @@ void ds_account_adopt(struct ds_context *context)
 
     const struct ds_account *account = ds_account_open(context->device, true);
 
+    /* The first allocation must already know how much of a full GPU can move. */
+    if (account && is_shared(account) && account->outside == UINT64_MAX) {
+        ds_accounts_unlock();
+        ds_outside_read(context->device, 0);
+        ds_accounts_lock();
+    }
     if (account)
         ds_learn_open(context->device, account->name, account->vram,
                       ds_less(account->ours, account->reserve));
@@ -215,7 +234,7 @@ struct ds_supply ds_account_supply(const struct ds_account *account)
         .has_managed = account->held[DS_TIER_MANAGED] > 0,
         .has_launched = ds_has_launched(),
         .has_exported = account->has_exported,
-        .is_shared = ds_config()->share_enabled,
+        .is_shared = is_shared(account),
         .is_advertised = account->advertised > account->vram,
     };
 }
@@ -235,12 +254,14 @@ void ds_account_set_outside(CUdevice device, uint64_t bytes, uint64_t own_bytes)
     struct ds_account *account = &accounts[device];
 
     ds_accounts_lock();
-    if (account->held[DS_TIER_MANAGED] > 0 && own_bytes == ds_account_immovable(account)) {
-        const uint64_t left = ds_min(ds_less(account->total, bytes), account->vram);
+    if ((account->held[DS_TIER_MANAGED] > 0 || is_shared(account)) &&
+        own_bytes == ds_account_immovable(account)) {
+        const uint64_t left = left_by(account, bytes);
 
-        if (ds_config()->share_enabled ||
-            (account->outside != UINT64_MAX && bytes > account->outside))
-            account->ours = ds_config()->share_enabled ? left : ds_min(account->ours, left);
+        if (is_shared(account))
+            account->ours = left;
+        else if (account->outside != UINT64_MAX && bytes > account->outside)
+            account->ours = ds_min(account->ours, left);
         else if (account->outside != UINT64_MAX)
             account->ours =
                 ds_min(account->ours + account->outside - bytes, ds_max(left, account->ours));

@@ -117,6 +117,20 @@ Test(sharing, the_host_limit_holds_for_the_sum)
     cr_assert_str_eq(outcome->out, "1024\n64\n1024\n");
 }
 
+/* A fault that finds nothing to evict is fatal, whichever process took the last block. */
+Test(sharing, a_newcomer_to_a_full_gpu_neither_counts_on_a_window_nor_takes_the_last_one)
+{
+    for (int spare_mib = 0; spare_mib <= 6; spare_mib += 6) {
+        assert_succeeds(
+            run("rm -f gpu in out; " ONE_GPU "export DSIM_VRAM=%dM; mkfifo in out\n" RUN
+                "--off lifecycle allocate-all <in >out & exec 3>in; head -n 1 out\n" RUN SHARE
+                "--report r dspark-workload --mib 16",
+                64 + spare_mib));
+        cr_assert_eq(figure("r", "device_allocations"), 0);
+        cr_assert_eq(figure("r", "managed_allocations") > 0, spare_mib > 0);
+    }
+}
+
 Test(sharing, sixty_four_processes_start_at_once)
 {
     const struct outcome *outcome = assert_succeeds(
