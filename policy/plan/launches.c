@@ -129,8 +129,10 @@ static void evict_ahead(struct ds_planner *planner)
 static void place_operands(struct ds_planner *planner, bool wide)
 {
     struct ds_residency *residency = &planner->residency;
+    /* Room that has only just come back may not be free yet, and then the driver evicts too. */
+    const bool driver_may_evict = !ds_everything_fits(planner) || residency->evicted > 0;
 
-    for (size_t i = 0; !ds_everything_fits(planner) && i < planner->operands.count; i++)
+    for (size_t i = 0; driver_may_evict && i < planner->operands.count; i++)
         ds_residency_refresh(residency, planner->operands.items[i].run);
     for (size_t i = 0; i < planner->operands.count; i++) {
         const struct ds_operand *operand = &planner->operands.items[i];

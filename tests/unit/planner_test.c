@@ -13,7 +13,7 @@ static struct {
     bool resident[BLOCKS], in_place[BLOCKS];
     bool tolerates_needless_moves; /* an audit leaves out a few fetches, and later evicts those
                                       blocks */
-    uint64_t capacity, held, fetched, evicted, dropped, missed;
+    uint64_t capacity, held, fetched, evicted, dropped, missed, refreshed;
 } gpu;
 
 static void tear_down(void)
@@ -51,6 +51,7 @@ static void apply_to_block(enum ds_move_kind kind, uint64_t block)
         *(arrives ? &gpu.fetched : &gpu.evicted) += 1;
         gpu.dropped += kind == DS_MOVE_DROP;
     }
+    gpu.refreshed += kind == DS_MOVE_REFRESH;
     if (kind == DS_MOVE_LEAVE_IN_PLACE || kind == DS_MOVE_RESTORE)
         gpu.in_place[block] = kind == DS_MOVE_LEAVE_IN_PLACE;
 }
@@ -104,7 +105,7 @@ static const struct ds_plan *launch(uint64_t kernel, uint64_t first, uint64_t bl
 static uint64_t sweep(unsigned sweeps, uint64_t first, uint64_t layers, uint64_t blocks_each)
 {
     for (unsigned i = 0; i < sweeps; i++) {
-        gpu.fetched = gpu.evicted = gpu.dropped = gpu.missed = 0;
+        gpu.fetched = gpu.evicted = gpu.dropped = gpu.missed = gpu.refreshed = 0;
         for (uint64_t layer = 0; layer < layers; layer++)
             launch(100 + layer % 3, first + layer * blocks_each, blocks_each);
     }
@@ -360,4 +361,24 @@ Test(planner, the_same_observations_replay_to_the_same_decisions)
         cr_assert_eq(digest_of_a_random_run(seed), digest_of_a_random_run(seed));
         cr_assert_neq(digest_of_a_random_run(seed), digest_of_a_random_run(seed + 1));
     }
+}
+
+/* They are the oldest arrivals, so the driver takes them first if a neighbour is slow to leave. */
+Test(planner, blocks_kept_through_a_neighbour_s_turn_are_fetched_again_once)
+{
+    set_up(400, 40, 8);
+    sweep(3, 0, 40, 8);
+    cr_assert_eq(gpu.refreshed, 0);
+    ds_planner_set_capacity(planner, 80 * DS_BLOCK);
+    apply(ds_planner_review(planner));
+    ds_planner_set_capacity(planner, 400 * DS_BLOCK);
+    cr_assert_eq(sweep(1, 0, 40, 8), 240);
+
+    uint64_t refreshed = gpu.refreshed;
+
+    sweep(1, 0, 40, 8);
+    refreshed += gpu.refreshed;
+    cr_assert_geq(refreshed, 80);
+    sweep(1, 0, 40, 8);
+    cr_assert_eq(gpu.refreshed + gpu.fetched, 0);
 }
