@@ -33,7 +33,7 @@ static json_object *measure_fitting(const char *threads)
 {
     json_object *bare = ds_run_probe(DS_ON_NULL_DRIVER, NULL, DS_LIST("calls", threads));
     json_object *ours =
-        ds_run_probe(DS_ON_NULL_DRIVER, DS_LIST("memory.mode=auto"), DS_LIST("calls", threads));
+        ds_run_probe(DS_ON_NULL_DRIVER, DS_LIST("learn.enabled=on"), DS_LIST("calls", threads));
     json_object *row = json_object_new_object();
 
     ds_json_put(row, "threads", strtod(threads, NULL));
@@ -71,9 +71,10 @@ static json_object *measure_paging(struct scenario scenario)
 
     const char *const *probe = DS_LIST("paging", numbers[0], numbers[1], numbers[2]);
     json_object *bare = ds_run_probe(DS_ON_NULL_DRIVER, NULL, probe);
-    json_object *ours = ds_run_probe(
-        DS_ON_NULL_DRIVER,
-        DS_LIST("memory.mode=managed", "memory.host_limit=unlimited", limit, report), probe);
+    json_object *ours = ds_run_probe(DS_ON_NULL_DRIVER,
+                                     DS_LIST("learn.enabled=on", "memory.mode=managed",
+                                             "memory.host_limit=unlimited", limit, report),
+                                     probe);
     json_object *row = json_object_new_object();
 
     ds_json_put(row, "allocations", (double)scenario.allocations);
@@ -125,6 +126,9 @@ int ds_bench_overhead(int argc, char **argv)
 
     ds_read_flags(argc, argv, usage,
                   (struct ds_flag[]){{"--quick", &quick}, {"--json", &json}, {0}});
+
+    /* Learning is on by default, so its cost counts; but the user's profiles stay out of it. */
+    ds_need(setenv("XDG_STATE_HOME", ds_scratch_folder(), 1) == 0);
 
     json_object *report = json_object_new_object(), *fitting = json_object_new_array(),
                 *paging = json_object_new_array();

@@ -25,6 +25,8 @@ static double median_call_ns(const struct caller *caller, bool copies)
 {
     static const char source[SMALL_COPY_BYTES];
     CUdeviceptr device = caller->device;
+    /* The driver that does nothing gives every kernel three; a real one reads only the first. */
+    void *parameters[] = {&device, &device, &device};
     uint64_t samples[ROUNDS];
 
     for (size_t round = 0; round < ROUNDS; round++) {
@@ -33,8 +35,8 @@ static double median_call_ns(const struct caller *caller, bool copies)
 
         for (size_t i = 0; i < CALLS_PER_ROUND; i++)
             result |= copies ? cuMemcpyHtoD(device, source, sizeof(source))
-                             : cuLaunchKernel(caller->kernel, 1, 1, 1, 1, 1, 1, 0, NULL,
-                                              (void *[]){&device}, NULL);
+                             : cuLaunchKernel(caller->kernel, 1, 1, 1, 1, 1, 1, 0, NULL, parameters,
+                                              NULL);
         samples[round] = ds_now_ns() - start_ns;
         ds_check_call(result, copies ? "cuMemcpyHtoD" : "cuLaunchKernel");
         DS_CHECK(cuCtxSynchronize());
