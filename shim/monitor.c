@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "shim/launch/pager.h"
 #include "shim/learn.h"
+#include "shim/memory/accounts.h"
 #include "shim/memory/outside.h"
 #include "shim/memory/peers.h"
 #include "shim/report/record.h"
@@ -94,6 +95,13 @@ static void read_state(CUdevice device, struct gpu *gpu)
         ds_context_each(deliver, &(struct letter){&seen[i], device});
 }
 
+static bool is_shared(CUdevice device)
+{
+    const struct ds_account account = ds_account_read(device);
+
+    return ds_account_is_shared(&account);
+}
+
 static void sense(void)
 {
     static uint64_t next_nvml_ns;
@@ -104,7 +112,7 @@ static void sense(void)
     for (CUdevice device = 0; device < DS_MOST_DEVICES; device++) {
         struct gpu *gpu = &gpus[device];
 
-        if (gpu->pages || (gpu->is_used && ds_config()->share_enabled))
+        if (gpu->pages || (gpu->is_used && is_shared(device)))
             ds_outside_read(device, gpu->figures.resident_bytes);
         if (gpu->figures.overflows && reads_nvml)
             read_state(device, gpu);

@@ -37,8 +37,8 @@ struct ds_extents {
     struct ds_parameter_note {
         uint64_t key;
         uint64_t last_address, last_launch, stride;
-        uint8_t stride_confidence,
-            members; /* the latter: buffers that it has found inside uploads */
+        uint8_t stride_confidence;
+        uint8_t members; /* buffers that it has found inside uploads */
         bool is_output;
     } notes[DS_PARAMETER_NOTES];
     uint64_t seen[DS_SEEN_BITS / 64]; /* a Bloom filter of addresses */

@@ -32,8 +32,7 @@ struct ds_account *ds_account_of(CUdevice device)
     return &accounts[device];
 }
 
-/* Whether it divides the GPU's movable memory with other processes. */
-static bool is_shared(const struct ds_account *account)
+bool ds_account_is_shared(const struct ds_account *account)
 {
     return ds_config()->share_enabled && account->mode < DS_MODE_MAPPED;
 }
@@ -172,7 +171,7 @@ struct ds_account *ds_account_open(CUdevice device, bool is_current)
     account->ours =
         ds_min(free_bytes + ds_account_immovable(account) + account->lent, account->vram);
     /* Neighbours' managed memory is not free, but it will be divided. */
-    if (is_shared(account))
+    if (ds_account_is_shared(account))
         account->ours = ds_max(account->ours, left_by(account, account->outside));
     else
         account->outside = UINT64_MAX;
@@ -189,7 +188,7 @@ void ds_account_adopt(struct ds_context *context)
     const struct ds_account *account = ds_account_open(context->device, true);
 
     /* The first allocation must already know how much of a full GPU can move. */
-    if (account && is_shared(account) && account->outside == UINT64_MAX) {
+    if (account && ds_account_is_shared(account) && account->outside == UINT64_MAX) {
         ds_accounts_unlock();
         ds_outside_read(context->device, 0);
         ds_accounts_lock();
@@ -234,7 +233,7 @@ struct ds_supply ds_account_supply(const struct ds_account *account)
         .has_managed = account->held[DS_TIER_MANAGED] > 0,
         .has_launched = ds_has_launched(),
         .has_exported = account->has_exported,
-        .is_shared = is_shared(account),
+        .is_shared = ds_account_is_shared(account),
         .is_advertised = account->advertised > account->vram,
     };
 }
@@ -254,11 +253,11 @@ void ds_account_set_outside(CUdevice device, uint64_t bytes, uint64_t own_bytes)
     struct ds_account *account = &accounts[device];
 
     ds_accounts_lock();
-    if ((account->held[DS_TIER_MANAGED] > 0 || is_shared(account)) &&
+    if ((account->held[DS_TIER_MANAGED] > 0 || ds_account_is_shared(account)) &&
         own_bytes == ds_account_immovable(account)) {
         const uint64_t left = left_by(account, bytes);
 
-        if (is_shared(account))
+        if (ds_account_is_shared(account))
             account->ours = left;
         else if (account->outside != UINT64_MAX && bytes > account->outside)
             account->ours = ds_min(account->ours, left);

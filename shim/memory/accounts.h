@@ -67,6 +67,9 @@ uint64_t ds_account_capacity(const struct ds_context *context);
 /* What the program is told that a GPU of `total_bytes` has. */
 uint64_t ds_advertised_bytes(uint64_t total_bytes, enum ds_mode mode);
 
+/* Whether it divides the GPU's movable memory with other processes. */
+bool ds_account_is_shared(const struct ds_account *account);
+
 static inline uint64_t ds_account_immovable(const struct ds_account *account)
 {
     return account->held[DS_TIER_DEVICE] + account->pooled;

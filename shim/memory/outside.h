@@ -3,6 +3,5 @@
 
 #include "shim/context.h"
 
-/* Brings the GPU's account up to date. `resident_bytes` is our managed memory on it. Hold no lock.
- */
+/* Updates the GPU's account. `resident_bytes` is our managed memory on it. Hold no lock. */
 void ds_outside_read(CUdevice device, uint64_t resident_bytes);
